@@ -158,6 +158,22 @@ fn a_change_puts_the_files_users_on_record_until_it_is_closed() {
 }
 
 #[test]
+fn closed_files_take_no_room_in_the_record_of_a_busy_client() {
+    let server = Server::early();
+    let a = server.peer(Minor::V41, "a");
+    a.user.set(Some(WRITER));
+    for inode in 10_000..11_100 {
+        let file = FileKey { inode, ..FILE };
+        let (open, ()) = a.open_with("owner", (file, BOTH, New), |_, _| ()).unwrap();
+        a.take_rights(file).unwrap();
+        a.close(open, file).unwrap();
+    }
+    open_as(&a, WRITER, BOTH);
+    a.take_rights(FILE).unwrap();
+    assert_eq!(permitted_after_a_crash(&server, WRITER), Modes::BOTH);
+}
+
+#[test]
 fn recorded_users_outlast_one_crash_after_another() {
     let server = Server::early();
     let a = server.peer(Minor::V41, "a");

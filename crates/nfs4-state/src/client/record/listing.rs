@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::kinds::{KindStatus, MOST_FILES, Scope};
 use super::{Client, RecordState};
+use crate::file::FileRef;
 use crate::sync::{Ordering, Signal};
 use crate::types::*;
 
@@ -80,9 +81,13 @@ impl<H: Host> Client<H> {
     /// Records that these users have `file` open, so that they can reclaim it whatever its
     /// permissions are by then. Gives the write to wait for.
     pub(crate) fn record_permitted(&self, file: FileKey, users: &[Permitted]) -> Option<Signal> {
+        let seen = &mut Vec::new();
         let state = &mut *self.record.state.lock();
+        // The tick passes over a busy client, whose list would fill up with closed files.
+        if !self.may_yet_reclaim() {
+            self.drop_closed_files(state, seen);
+        }
         let before = state.permitted.len();
-        state.has_new_permitted = true;
         let users = users.iter().take(MOST_PERMITTED.saturating_sub(before));
         state.permitted.extend(users.map(|&it| (file.into(), it)));
         if !state.is_on_record {
@@ -94,45 +99,52 @@ impl<H: Host> Client<H> {
         }
     }
 
-    /// For the tick. The client's state is read without the record's mutex, since that can take long.
+    /// `seen` must outlive the record's guard, since no file may be freed under a mutex.
+    fn drop_closed_files(&self, state: &mut RecordState, seen: &mut Vec<FileRef<H>>) {
+        let before = state.permitted.len();
+        state
+            .permitted
+            .retain(|it| self.stateids.holds(it.0.into(), seen));
+        state.is_outdated |= state.permitted.len() < before;
+    }
+
+    fn may_yet_reclaim(&self) -> bool {
+        self.recovery.grace.is_on() && self.reclaim.may_reclaim() && !self.reclaim.is_complete()
+    }
+
+    /// For the tick. The client's locks and delegations are read without the record's mutex, since that
+    /// can take long.
     pub(super) fn narrow_record(&self, now: Time) {
         if !self.recovery.has_early_grace() {
             return;
         }
-        let (kinds, mut permitted) = self.begin_narrowing(now);
+        let kinds = self.begin_narrowing(now);
         let held = kinds
             .iter()
             .filter_map(|kind| Some((kind, self.files_with(kind)?)));
         let held = Vec::from_iter(held);
-        permitted.retain(|&file| !self.stateids.holds(file.into()));
 
         let state = &mut *self.record.state.lock();
         for (kind, files) in held {
             state.is_outdated |= state.kinds.end_review(kind, files);
-        }
-        if !permitted.is_empty() && !state.has_new_permitted {
-            state.permitted.retain(|it| !permitted.contains(&it.0));
-            state.is_outdated = true;
         }
         if state.is_on_record && (state.is_outdated || state.kinds.has_failed()) {
             self.write_record(state);
         }
     }
 
-    /// The kinds to narrow, and the files whose users the record keeps.
-    fn begin_narrowing(&self, now: Time) -> (Holdings, BTreeSet<StoredFile>) {
+    /// Gives the kinds to narrow.
+    fn begin_narrowing(&self, now: Time) -> Holdings {
+        let seen = &mut Vec::new();
         let state = &mut *self.record.state.lock();
         self.record.durable_kinds.store(0, Ordering::SeqCst);
-        let may_yet_reclaim = self.recovery.grace.is_on()
-            && self.reclaim.may_reclaim()
-            && !self.reclaim.is_complete();
         // From here on a request needs this lock to add its kind, which calls the narrowing off. An
         // earlier one stays pinned until its grant: either it is seen in flight, or its grant is seen.
-        if may_yet_reclaim || self.lease.is_pinned() {
-            return Default::default();
+        if self.may_yet_reclaim() || self.lease.is_pinned() {
+            return Holdings::NONE;
         }
         state.is_outdated |= state.kinds.drop_inherited_deny_modes();
-        state.has_new_permitted = false;
+        self.drop_closed_files(state, seen);
         let stateids = &self.stateids;
         let amounts = [
             (Holdings::LOCKS, stateids.range_count()),
@@ -147,8 +159,7 @@ impl<H: Host> Client<H> {
         ];
         let due =
             (amounts.into_iter()).filter(|&(kind, held)| state.kinds.begin_review(kind, held, now));
-        let kinds = due.map(|(kind, _)| kind).collect();
-        (kinds, state.permitted.iter().map(|it| it.0).collect())
+        due.map(|(kind, _)| kind).collect()
     }
 
     /// `None` for too many.

@@ -49,8 +49,6 @@ struct RecordState {
     kinds: RecordedKinds,
     /// [`RecordDetails::permitted`].
     permitted: BTreeSet<(StoredFile, Permitted)>,
-    /// Users have been added since the tick began to look for those that are gone.
-    has_new_permitted: bool,
     /// The record lists more than it has to, or an old address. The tick writes it again.
     is_outdated: bool,
     /// The inherited record lists kinds of state, which this run does not keep up to date.

@@ -25,7 +25,7 @@ use super::owner_table::{OwnerKey, OwnerTable};
 use super::serial_map::SerialMap;
 use super::shards::{SHARDS, Shards};
 use super::{AdminRevoked, LockStateid, Open, OpenPhase, Owner, OwnerKind};
-use crate::file::{Delegation, File, FileTable, FileUse, Listed, Recalls};
+use crate::file::{Delegation, File, FileRef, FileTable, FileUse, Listed, Recalls};
 use crate::lock::{BATCH, LockEditor, LockManager, RangeTable};
 use crate::sync::{Arc, AsyncGuard, CachePadded, FixedState, Mutex, Ordering, Rank};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
@@ -321,9 +321,15 @@ impl<H: Host> StateidTable<H> {
         scan().filter(|&first| scan() == Some(first))
     }
 
-    /// Whether the client has an open or a delegation of `file`.
-    pub(crate) fn holds(&self, file: FileKey) -> bool {
-        (self.files.get(file)).is_some_and(|it| it.is_held_by(self.client))
+    /// Whether the client has an open or a delegation of `file`. The file goes into `seen`, which
+    /// the caller drops once it holds no mutex.
+    pub(crate) fn holds(&self, file: FileKey, seen: &mut Vec<FileRef<H>>) -> bool {
+        let Some(file) = self.files.get(file) else {
+            return false;
+        };
+        let is_held = file.is_held_by(self.client);
+        seen.push(FileRef(file));
+        is_held
     }
 
     /// Whether it has an open, or a delegation that it could reclaim.
