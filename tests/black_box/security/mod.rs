@@ -14,7 +14,7 @@ mod user_namespaces;
 
 use std::os::unix::fs::chown;
 
-use nfs4_client::{Client, Outcome, op};
+use nfs4_client::{Client, Open, Outcome, Result, op};
 use nfs4_tests::{Server, Setup};
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{
@@ -181,4 +181,33 @@ async fn read(client: &Client, path: &str) -> Status {
             .await
     };
     attempt.await.status()
+}
+
+async fn return_after_a_crash(server: &mut Server, client: &Client) -> Result<Client> {
+    server.restart();
+    Client::connect(server.address(), client.options().clone().reclaiming()).await
+}
+
+async fn creator_writes_after_a_crash(
+    server: &mut Server,
+    minor: u32,
+    id: u32,
+    mode: u32,
+) -> Result<()> {
+    let creator = server.client(minor).await.as_user(id, id);
+    let (root, mut owner) = (creator.root().await?, creator.open_owner("a"));
+    let file = owner.open(&root, "new", Open::write().create(mode)).await?;
+
+    let returned = return_after_a_crash(server, &creator).await?;
+    let (creator, stranger) = (returned.as_user(id, id), returned.as_user(77, 77));
+    let (mut owner, mut other) = (creator.open_owner("a"), stranger.open_owner("b"));
+    let refused = other.reclaim(&file.handle, Open::write()).await;
+    assert_eq!(refused.status(), Status::ACCESS);
+    let file = owner.reclaim(&file.handle, Open::write()).await?;
+    returned.reclaim_complete().await?;
+    creator
+        .write(&file.handle, file.stateid, 0, "text", Stability::Unstable)
+        .await?;
+    assert_eq!(std::fs::read(server.path("new")).unwrap(), b"text");
+    Ok(())
 }

@@ -11,13 +11,14 @@ use nfs4_tests::{Server, Setup, in_every_minor, run};
 use nfs4_wire::*;
 
 use super::{
-    ANONYMOUS, LONG_AGO, NOW, STRANGER, make_file, read, set_owner_and_mode, times, unprivileged,
-    with_groups, write,
+    ANONYMOUS, LONG_AGO, NOW, STRANGER, creator_writes_after_a_crash, make_file, read,
+    set_owner_and_mode, times, unprivileged, with_groups, write,
 };
 
 in_every_minor!(
     another_user_has_only_its_own_rights,
     a_creator_owns_its_file_until_it_closes_it,
+    a_creator_reclaims_its_open,
 );
 
 fn mode_of(server: &Server, name: &str) -> u32 {
@@ -105,6 +106,11 @@ async fn only_the_servers_user_makes_setuid_and_setgid_files() -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn a_creator_reclaims_its_open(minor: u32) -> Result<()> {
+    let (mut server, _) = unprivileged("root_squash");
+    creator_writes_after_a_crash(&mut server, minor, STRANGER, 0o600).await
 }
 
 async fn a_creator_owns_its_file_until_it_closes_it(minor: u32) -> Result<()> {

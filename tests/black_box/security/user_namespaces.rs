@@ -3,12 +3,14 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use nfs4_client::{Client, Open, Outcome, Result};
+use nfs4_client::{Open, Outcome, Result};
 use nfs4_tests::attributes::{mode, size};
 use nfs4_tests::{Server, Setup, StatefulClient};
-use nfs4_wire::{CreateHow, Status};
+use nfs4_wire::{Attributes, CreateHow, Status};
 
-use super::{read, set_owner_and_mode, with_groups};
+use super::{
+    creator_writes_after_a_crash, read, return_after_a_crash, set_owner_and_mode, with_groups,
+};
 
 /// The first id outside a user namespace.
 const BASE: u32 = 100_000;
@@ -126,23 +128,56 @@ async fn nobody_owns_its_own_files_where_the_servers_groups_stay() -> Result<()>
 /// Its files look like those of unmapped owners, so it cannot reclaim them as their owner.
 #[tokio::test]
 #[ignore = "needs root"]
-async fn nobody_reclaims_a_file_that_it_has_made_read_only() -> Result<()> {
-    for changed in [0o400, 0o444] {
-        let mut server = in_namespace(65536, "allow", "root_squash");
+async fn nobody_reclaims_a_file_whose_mode_it_has_changed() -> Result<()> {
+    for (setgroups, gid, before, after) in [
+        ("allow", 65534, 0o644, 0o400),
+        ("allow", 65534, 0o644, 0o444),
+        ("deny", 100, 0o600, 0o660),
+    ] {
+        let mut server = in_namespace(65536, setgroups, "root_squash");
         server.write_file("file", "text");
-        set_owner_and_mode(&server, "file", (BASE + 65534, BASE + 65534), 0o644);
+        set_owner_and_mode(&server, "file", (BASE + 65534, BASE + gid), before);
         let mut nobody = StatefulClient::new(server.client(2).await.as_user(65534, 65534)).await?;
         nobody.open(Open::write()).await?;
-        let handle = &nobody.file().handle;
-        nobody.client.setattr(handle, &mode(changed)).await?;
+        let (client, handle) = (&nobody.client, &nobody.file().handle);
+        client.setattr(handle, &mode(after)).await?;
 
-        server.restart();
-        let options = nobody.client.options().clone().reclaiming();
-        let returned = Client::connect(server.address(), options).await?;
+        let returned = return_after_a_crash(&mut server, client).await?;
         let mut owner = returned.as_user(65534, 65534).open_owner("opener");
         owner.reclaim(handle, Open::write()).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn nobody_reclaims_a_file_that_it_has_created_read_only() -> Result<()> {
+    for setgroups in ["allow", "deny"] {
+        let mut server = in_namespace(65536, setgroups, "root_squash");
+        creator_writes_after_a_crash(&mut server, 2, 65534, 0o444).await?;
+    }
+    Ok(())
+}
+
+/// The file shows the gid 65534 before and after.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_reader_reclaims_a_file_whose_unmapped_group_became_its_own() -> Result<()> {
+    let mut server = in_namespace(65536, "allow", "root_squash");
+    server.write_file("file", "text");
+    set_owner_and_mode(&server, "file", (BASE + 1000, 5), 0o604);
+    let mut reader = StatefulClient::new(server.client(2).await.as_user(2000, 65534)).await?;
+    reader.open(Open::read()).await?;
+    let (client, handle) = (&reader.client, &reader.file().handle);
+    let group = Attributes {
+        owner_group: Some("65534".into()),
+        ..Attributes::default()
+    };
+    client.as_user(1000, 65534).setattr(handle, &group).await?;
+
+    let returned = return_after_a_crash(&mut server, client).await?;
+    let mut owner = returned.as_user(2000, 65534).open_owner("opener");
+    owner.reclaim(handle, Open::read()).await.map(drop)
 }
 
 #[tokio::test]

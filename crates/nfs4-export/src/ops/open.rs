@@ -50,6 +50,20 @@ impl Exports {
         (self.access).require_access(caller, node, &status, needed, wait)
     }
 
+    /// Whether the caller who has just made a file could be refused its open after a restart,
+    /// because the file's owner does not identify it.
+    pub fn may_refuse_creator(
+        &self,
+        caller: &ExportCaller,
+        node: &Node,
+        may_wait: MayWait,
+    ) -> bool {
+        may_wait.check();
+        // The kernel knows the real owner, and goes by the owner's bits.
+        let lets_owner_in = || node.status().is_ok_and(|it| it.stx_mode & 0o600 == 0o600);
+        caller.creates_under_other_uid() && (caller.needs_rules() || !lets_owner_in())
+    }
+
     /// Whether the caller owns a file, or is root.
     pub fn acts_as_owner(
         &self,

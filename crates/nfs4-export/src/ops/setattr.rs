@@ -118,11 +118,11 @@ fn timespec(time: Option<NewTime>) -> Timespec {
     Timespec { tv_sec, tv_nsec }
 }
 
-/// Whether a user whose access depends on these `bits` could lose it.
-fn mode_takes_rights(old: u32, new: u32, bits: u32) -> bool {
+/// Whether a user other than the owner could lose access.
+fn mode_takes_rights(old: u32, new: u32) -> bool {
     // The kernel ignores an ACL while the group has no bits, so its entries would start to count.
     let enables_acl = old & 0o070 == 0 && new & 0o070 != 0 && old & 0o007 != 0;
-    old & !new & bits != 0 || enables_acl
+    old & !new & 0o077 != 0 || enables_acl
 }
 
 impl Exports {
@@ -144,16 +144,24 @@ impl Exports {
             return Ok(None);
         }
         let old = node.status()?;
+        let credentials = self.access.credentials();
         let owner = new.uid.unwrap_or(old.stx_uid);
-        let (exempt, bits) = match self.access.credentials().identifies_owner(owner) {
-            true => (owner, 0o077),
-            false => (0, 0o777),
+        let is_identified = credentials.identifies_owner(owner);
+        // An id that is also shown for unmapped ones can change and look the same.
+        let changes_owner = |uid| uid != old.stx_uid || !is_identified;
+        let changes_group = |gid| gid != old.stx_gid || Some(gid) == credentials.overflow_gid();
+        let old_mode = u32::from(old.stx_mode);
+        let restricts = |mode| match is_identified {
+            true => mode_takes_rights(old_mode, mode),
+            // The rules give such an owner its own bits only while nobody else has them.
+            false => (old_mode ^ mode) & 0o777 != 0,
         };
         let takes_rights = new.acl.is_some()
-            || owner != old.stx_uid
-            || new.gid.is_some_and(|gid| gid != old.stx_gid)
-            || (new.mode).is_some_and(|mode| mode_takes_rights(old.stx_mode.into(), mode, bits));
+            || new.uid.is_some_and(changes_owner)
+            || new.gid.is_some_and(changes_group)
+            || new.mode.is_some_and(restricts);
         let may_change = caller.is_root() || caller.owns(node, &old);
+        let exempt = if is_identified { owner } else { 0 };
         Ok((takes_rights && may_change).then_some(exempt))
     }
 

@@ -75,6 +75,19 @@ impl<H: Host> StateManager<H> {
         let client = requester.client().map(Arc::as_ref);
         let now = requester.now();
         self.check_grace(client, file, Access::Rights(&can_always_reclaim), now)?;
+        self.record_users(file, can_always_reclaim).await
+    }
+
+    /// The part of [`Self::prepare_to_take_rights`] that puts the file's users on record. Call it
+    /// after an OPEN that made a file whose permissions would refuse the reclaim.
+    ///
+    /// # Errors
+    /// [`Error::ServerFault`] if a record cannot be stored.
+    pub async fn record_users(
+        &self,
+        file: FileKey,
+        can_always_reclaim: impl Fn(u32) -> bool,
+    ) -> Result<()> {
         let mut writes = Vec::new();
         for (client, mut users) in self.users_of(file) {
             users.retain(|it| !can_always_reclaim(it.user));

@@ -25,6 +25,8 @@ struct FoundFile {
     /// Also set, with `is_new`, if a retried exclusive create finds the file that it made.
     existed: bool,
     must_truncate: bool,
+    /// Set if only the client's record would let the creator reclaim this open.
+    must_record: bool,
     change_info: ChangeInfo,
     attrs_set: Bitmap,
     flush: Flush,
@@ -38,6 +40,7 @@ impl FoundFile {
             is_new: false,
             existed: true,
             must_truncate: false,
+            must_record: false,
             change_info: ChangeInfo::default(),
             attrs_set: Bitmap::EMPTY,
             flush: Flush::ready(),
@@ -156,6 +159,10 @@ impl Compound<'_> {
             }
             opened.stateid
         };
+        if found.must_record {
+            // The open has been granted, so there is nothing to refuse.
+            let _ = Box::pin(state.record_users(key, |_| false)).await;
+        }
         self.handles.set_current_node(found.node);
         self.put_stateid(stateid);
         self.put_open_result(&found.change_info, flags, found.attrs_set, &delegation);
@@ -365,6 +372,8 @@ impl Compound<'_> {
             attrs_set = attrs_set | VERIFIER_TIMES;
         }
         Ok(FoundFile {
+            must_record: created.is_new
+                && exports.may_refuse_creator(caller, &created.node, may_wait),
             node: created.node,
             is_new: created.is_new,
             existed: created.existed,
