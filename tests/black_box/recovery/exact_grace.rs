@@ -137,3 +137,19 @@ async fn a_4_0_release_that_meets_the_restart_holds_up_nobody() -> Result<()> {
     assert_eq!(leaving.close().await.status(), Status::STALE_STATEID);
     busy.open(denying()).await
 }
+
+/// Linux returns a delegation before it removes the file, and ignores the error.
+#[tokio::test]
+async fn a_4_0_delegation_whose_return_meets_the_restart_holds_up_nobody() -> Result<()> {
+    let mut server = start(Setup::default());
+    let mut holder = StatefulClient::with_delegation(&server, 0, Open::read()).await?;
+    stop_and_start(&mut server);
+
+    holder.client = holder.client.reconnect().await?;
+    let root = holder.client.root().await?;
+    let remove = || holder.client.remove(&root, "file");
+    assert_eq!(remove().await.status(), Status::GRACE);
+    let returned = holder.return_delegation().await;
+    assert_eq!(returned.status(), Status::STALE_STATEID);
+    remove().await.map(drop)
+}

@@ -20,7 +20,7 @@ impl<H: Host> StateManager<H> {
         self.recovery.may_be_reclaimed(file)
     }
 
-    /// Call this when a 4.0 CLOSE, or with its `range` a LOCKU, fails with
+    /// Call this when a 4.0 CLOSE or DELEGRETURN, or with its `range` a LOCKU, fails with
     /// [`StaleStateId`](Error::StaleStateId). The client has given that state up and will not reclaim
     /// it, so it no longer holds up others after a planned stop.
     pub fn note_stale_release(&self, stateid: StateId, file: FileKey, range: Option<Range>) {

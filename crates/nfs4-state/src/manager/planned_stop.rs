@@ -101,7 +101,8 @@ fn opens_of<H: Host>(client: &Client<H>) -> impl Iterator<Item = Held> {
 fn delegations_of<H: Host>(client: &Client<H>) -> impl Iterator<Item = Held> {
     let of_files = client.stateids.delegations().filter(|it| !it.is_directory);
     of_files.map(|it| {
-        let held = Held::new(it.file.key.into(), 0, HeldState::Delegation(it.kind));
+        let mut held = Held::new(it.file.key.into(), 0, HeldState::Delegation(it.kind));
+        held.stateid = stateid_hash(client, it.serial);
         held.with_users(it.users.permitted())
     })
 }

@@ -19,6 +19,8 @@ struct Claim {
     /// The state is in its file again, where conflicts are found as at any other time. Or the client
     /// has given it up.
     is_dropped: bool,
+    /// Others may since have been granted what it forbids, so it covers no reclaim.
+    is_given_up: bool,
 }
 
 impl Claim {
@@ -29,6 +31,8 @@ impl Claim {
     fn conflicts_with(&self, requester: Option<&Claimant>, access: Access<'_>) -> bool {
         let conflicts = match self.held.state() {
             HeldState::Open(share) => access.conflicts_with_open(share) && !self.survives(access),
+            // Its client caches no name under it, as in the run in which it was back.
+            _ if self.held.is_stale_delegation() && matches!(access, Access::Name) => false,
             HeldState::Delegation(kind) => {
                 let kinds = self.claimant.conflicting_kinds(requester, access);
                 kinds.contains(Holdings::delegations(kind))
@@ -106,6 +110,7 @@ impl Claims {
             claimant,
             held,
             is_dropped: false,
+            is_given_up: false,
         });
     }
 
@@ -154,7 +159,8 @@ impl Claims {
     /// nothing always counts, since its client may have missed the reply to its CLOSE.
     pub(super) fn cover(&self, claimant: &Claimant, file: FileKey, state: HeldState) -> bool {
         let (mut delegations, mut denied) = (Holdings::NONE, Modes::NONE);
-        for claim in of_client(&self.exclusive, file.into(), claimant) {
+        let own = of_client(&self.exclusive, file.into(), claimant);
+        for claim in own.iter().filter(|it| !it.is_given_up) {
             match claim.held.state() {
                 HeldState::Open(share) => denied = denied | share.deny,
                 HeldState::Delegation(kind) => delegations |= Holdings::delegations(kind),
@@ -202,24 +208,29 @@ impl Claims {
         }
     }
 
-    /// Drops the claim to the open, or with `range` to the lock, whose stateid had this hash.
+    /// Drops the claim to the open or delegation, or with `range` to the lock, whose stateid had
+    /// this hash.
     pub(super) fn drop_by_stateid(&mut self, file: StoredFile, stateid: u64, range: Option<Range>) {
         if let Some(range) = range {
             return self.locks.drop_by_stateid(stateid, file, range);
         }
         for list in [&mut self.plain, &mut self.exclusive] {
             let here = places(list, file.inode, |it| it.key().0);
-            (list[here]
-                .iter_mut()
-                .filter(|it| it.held.stateid == stateid))
-            .for_each(Claim::drop_once);
+            for claim in (list[here].iter_mut()).filter(|it| it.held.stateid == stateid) {
+                claim.is_given_up = true;
+                claim.drop_once();
+            }
         }
     }
 
     /// Passes on what the planned stop lists, less the claims that have been dropped.
     pub(super) fn each_pending(&self, visit: &mut impl FnMut(&Claimant, Held)) {
         for claim in (self.plain.iter().chain(&self.exclusive)).filter(|it| !it.is_dropped) {
-            visit(&claim.claimant, claim.held.clone());
+            let mut held = claim.held.clone();
+            if claim.claimant.is_back_without_sessions() {
+                held.mark_stale_if_delegation();
+            }
+            visit(&claim.claimant, held);
         }
         self.locks.each_pending(visit);
     }

@@ -130,7 +130,8 @@ impl<H: Host> Recovery<H> {
         }
     }
 
-    /// Drops the claim to an open, or with `range` to a lock, that its client has tried to release.
+    /// Drops the claim to an open or delegation, or with `range` to a lock, that its client has
+    /// tried to release.
     pub(crate) fn note_released(&self, stateid: StateId, file: FileKey, range: Option<Range>) {
         if self.grace.is_on() {
             let claims = &mut self.claims_near(file).lock();

@@ -50,7 +50,7 @@ pub(crate) struct Held {
     pub(crate) file: StoredFile,
     /// The [`stable_hash`](super::stable_hash) of the owner's name, or 0 for a delegation.
     pub(crate) owner: u64,
-    /// The hash of the `other` field of a 4.0 client's open or lock stateid, and otherwise 0.
+    /// The hash of the `other` field of a 4.0 client's stateid, and otherwise 0.
     pub(crate) stateid: u64,
     state: StoredState,
     pub(crate) users: SmallVec<[Permitted; 2]>,
@@ -61,6 +61,7 @@ enum StoredState {
     Open { access: u8, deny: u8 },
     Lock { first: u64, last: u64, write: bool },
     Delegation { write: bool },
+    StaleDelegation { write: bool },
 }
 
 /// A piece of state in some file.
@@ -101,6 +102,17 @@ impl Held {
         Self { users, ..self }
     }
 
+    /// Whether it is a delegation whose 4.0 client was back in an earlier run, and did not reclaim it.
+    pub(crate) fn is_stale_delegation(&self) -> bool {
+        matches!(self.state, StoredState::StaleDelegation { .. })
+    }
+
+    pub(crate) fn mark_stale_if_delegation(&mut self) {
+        if let StoredState::Delegation { write } = self.state {
+            self.state = StoredState::StaleDelegation { write };
+        }
+    }
+
     pub(crate) fn state(&self) -> HeldState {
         let kind = |write| match write {
             true => LockKind::Write,
@@ -113,7 +125,9 @@ impl Held {
             StoredState::Lock { first, last, write } => {
                 HeldState::Lock(Range::between(first, last), kind(write))
             }
-            StoredState::Delegation { write } => HeldState::Delegation(kind(write)),
+            StoredState::Delegation { write } | StoredState::StaleDelegation { write } => {
+                HeldState::Delegation(kind(write))
+            }
         }
     }
 }

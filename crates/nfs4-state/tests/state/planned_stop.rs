@@ -252,6 +252,34 @@ fn a_4_0_client_that_is_back_holds_up_no_removal_with_a_delegation_that_it_has_d
 }
 
 #[test]
+fn a_dropped_delegation_holds_up_no_removal_after_further_stops_either() {
+    let server = stopped_with(Minor::V40, |it| it.delegation(FILE, Read, New));
+    server.returning(Minor::V40, "idle");
+    let server = server.planned_restart().planned_restart();
+    let other = server.peer(Minor::V41, "other");
+    assert_eq!(other.remove(FILE), Ok(()));
+    assert_eq!(other.take_rights(FILE), Err(Error::Grace));
+    assert_eq!(other.open(WRITE), Err(Error::Grace));
+    let idle = server.returning(Minor::V40, "idle");
+    assert!(idle.delegation(FILE, Read, Reclaim).is_some());
+}
+
+#[test]
+fn a_delegation_that_is_returned_with_its_old_stateid_covers_no_reclaim() {
+    let server = Server::early();
+    let idle = server.peer(Minor::V40, "idle");
+    let delegation = idle.delegation(FILE, Read, New).unwrap();
+    idle.claim(OTHER, READ, New).unwrap();
+    let server = server.planned_restart();
+    server.state.note_stale_release(delegation, FILE, None);
+    assert_eq!(allowed(&server.peer(Minor::V41, "other"), FILE), [true; 3]);
+    let idle = server.returning(Minor::V40, "idle");
+    assert_eq!(idle.delegation(FILE, Read, Reclaim), None);
+    let lock = idle.open_and_lock(FILE, (bytes(0, 9), Read), Reclaim);
+    assert_eq!(lock, Err(Error::ReclaimBad));
+}
+
+#[test]
 fn a_file_is_delegated_in_grace_unless_an_awaited_open_would_conflict() {
     let server = stopped_with(Minor::V40, |it| {
         it.open(READ).unwrap();

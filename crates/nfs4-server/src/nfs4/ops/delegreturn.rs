@@ -11,7 +11,12 @@ impl Compound<'_> {
         let delegation = state.delegations().write_delegation(file);
         let for_reading = (delegation.is_none().then(|| self.own_delegation(stateid))).flatten();
         let watch = for_reading.and_then(|it| it.directory_watch.load_full());
-        state.return_delegation(self.requester(), stateid, file)?;
+        let returned = state.return_delegation(self.requester(), stateid, file);
+        if returned == Err(nfs4_state::Error::StaleStateId) {
+            // Linux takes this for a success, and does not learn of the restart.
+            state.note_stale_release(stateid, file, None);
+        }
+        returned?;
         if let Some(watch) = watch {
             Box::pin(self.end_directory_watch(watch)).await;
         }

@@ -24,6 +24,8 @@ pub struct Holding {
     pub delegation: Option<LockKind>,
     pub open: Option<Share>,
     pub locks: [Option<LockKind>; BYTES],
+    /// The client is a 4.0 one that has been back since it lost the delegation.
+    pub is_delegation_stale: bool,
     /// The client has granted these by itself, under its delegation.
     pub is_open_local: bool,
     pub are_locks_local: bool,

@@ -24,6 +24,9 @@ impl Run<'_> {
                 return Ok(false);
             }
             belief.lost.pop_front();
+            if let State::Delegation(_) = state {
+                self.holding(who, file).is_delegation_stale = false;
+            }
             let result = self.reclaim(who, file, state)?;
             require(
                 result.is_ok(),
@@ -96,6 +99,9 @@ impl Run<'_> {
         peer.user.set(Some(who as u32));
         peer.expects_delegations.set(who % 2 == 1);
         self.peers.insert(who, peer);
+        for held in self.beliefs[who].files.values_mut() {
+            held.is_delegation_stale = matches!(minor, Minor::V40) && held.delegation.is_some();
+        }
     }
 
     /// A client finds out that it has forfeited its state, and forgets all of it.

@@ -168,14 +168,13 @@ impl<'a> Run<'a> {
 
     fn check_grant(&mut self, who: usize, file: FileKey, request: Request) -> Checked {
         for (other, belief) in (self.beliefs.iter_mut().enumerate()).filter(|it| it.0 != who) {
-            // A 4.0 client that is back has nothing cached under a delegation that it has lost.
-            let is_back = self.peers.get(&other).is_some_and(|it| it.v41.is_none());
-            let is_waived = |state| {
-                is_back
-                    && matches!(
-                        (state, request),
-                        (State::Delegation(_), Request::Remove | Request::TakeRights)
-                    )
+            // A client caches nothing under a delegation that it knows it has lost.
+            let is_stale = (belief.files.get(&file)).is_some_and(|it| it.is_delegation_stale);
+            let is_back = self.peers.contains_key(&other);
+            let is_waived = |state| match (state, request) {
+                (State::Delegation(_), Request::Remove) => is_stale,
+                (State::Delegation(_), Request::TakeRights) => is_stale && is_back,
+                _ => false,
             };
             let mut held = belief
                 .files
