@@ -15,7 +15,7 @@ mod user_namespaces;
 use std::os::unix::fs::chown;
 
 use nfs4_client::{Client, Open, Outcome, Result, op};
-use nfs4_tests::{Server, Setup};
+use nfs4_tests::{Server, Setup, StatefulClient};
 use nfs4_wire::rpc::{AuthSys, Credential};
 use nfs4_wire::{
     AllocateArgs, Attributes, Bitmap, ContentType, DeallocateArgs, GetXattrArgs, IoAdviseArgs,
@@ -183,22 +183,18 @@ async fn read(client: &Client, path: &str) -> Status {
     attempt.await.status()
 }
 
-async fn return_after_a_crash(server: &mut Server, client: &Client) -> Result<Client> {
-    server.restart();
-    Client::connect(server.address(), client.options().clone().reclaiming()).await
-}
-
 async fn creator_writes_after_a_crash(
     server: &mut Server,
     minor: u32,
     id: u32,
     mode: u32,
 ) -> Result<()> {
-    let creator = server.client(minor).await.as_user(id, id);
-    let (root, mut owner) = (creator.root().await?, creator.open_owner("a"));
-    let file = owner.open(&root, "new", Open::write().create(mode)).await?;
+    let before = StatefulClient::new(server.client(minor).await.as_user(id, id)).await?;
+    let (root, mut owner) = (&before.root, before.client.open_owner("a"));
+    let file = owner.open(root, "new", Open::write().create(mode)).await?;
 
-    let returned = return_after_a_crash(server, &creator).await?;
+    server.restart();
+    let returned = &before.reconnect(server).await?.client;
     let (creator, stranger) = (returned.as_user(id, id), returned.as_user(77, 77));
     let (mut owner, mut other) = (creator.open_owner("a"), stranger.open_owner("b"));
     let refused = other.reclaim(&file.handle, Open::write()).await;

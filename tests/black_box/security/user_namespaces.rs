@@ -8,9 +8,7 @@ use nfs4_tests::attributes::{mode, size};
 use nfs4_tests::{Server, Setup, StatefulClient};
 use nfs4_wire::{Attributes, CreateHow, Status};
 
-use super::{
-    creator_writes_after_a_crash, read, return_after_a_crash, set_owner_and_mode, with_groups,
-};
+use super::{creator_writes_after_a_crash, read, set_owner_and_mode, with_groups};
 
 /// The first id outside a user namespace.
 const BASE: u32 = 100_000;
@@ -142,7 +140,8 @@ async fn nobody_reclaims_a_file_whose_mode_it_has_changed() -> Result<()> {
         let (client, handle) = (&nobody.client, &nobody.file().handle);
         client.setattr(handle, &mode(after)).await?;
 
-        let returned = return_after_a_crash(&mut server, client).await?;
+        server.restart();
+        let returned = &nobody.reconnect(&server).await?.client;
         let mut owner = returned.as_user(65534, 65534).open_owner("opener");
         owner.reclaim(handle, Open::write()).await?;
     }
@@ -175,7 +174,8 @@ async fn a_reader_reclaims_a_file_whose_unmapped_group_became_its_own() -> Resul
     };
     client.as_user(1000, 65534).setattr(handle, &group).await?;
 
-    let returned = return_after_a_crash(&mut server, client).await?;
+    server.restart();
+    let returned = &reader.reconnect(&server).await?.client;
     let mut owner = returned.as_user(2000, 65534).open_owner("opener");
     owner.reclaim(handle, Open::read()).await.map(drop)
 }
