@@ -38,6 +38,14 @@ const STATEIDS_OF_4_0: [[u8; 12]; 2] = [
     [0, 0, 3, 233, 222, 120, 154, 164, 88, 0, 0, 2],
 ];
 
+/// Client "b" was back after an earlier stop, and did not reclaim its read delegation of `FILE`.
+#[rustfmt::skip]
+const PLANNED_STOP_1_OF_A_STALE_DELEGATION: &[u8] = &[
+    1, 1, 0, 1, b'b', 1, 1, 1,
+    1, 1, 1, 0, 0xa4, 0xec, 0xa5, 0xa2, 0xd8, 0xb8, 0xfb, 0x92, 0x49,
+    3, 0, 0,
+];
+
 #[rustfmt::skip]
 const DETAILS_1: &[u8] = &[
     1, // The version.
@@ -177,6 +185,17 @@ fn format_1_of_a_4_0_clients_stateids_is_read() {
     assert_eq!(awaited(), 0);
 }
 
+#[test]
+fn format_1_of_a_stale_delegation_is_read() {
+    let record = ClientRecord::new("b".into(), false, user(1));
+    let stop = PlannedStop::from_bytes(PLANNED_STOP_1_OF_A_STALE_DELEGATION).unwrap();
+    let server = Server::early().restart_from(vec![record], stop);
+    let other = server.peer(Minor::V41, "other");
+    assert_eq!(other.remove(FILE), Ok(()));
+    assert_eq!(other.open(WRITE), Err(Error::Grace));
+    assert!(other.open(READ).is_ok());
+}
+
 /// The bytes above came from these states. For a new format, add the bytes that this prints.
 #[test]
 fn what_is_stored_today_is_format_1() {
@@ -196,8 +215,13 @@ fn what_is_stored_today_is_format_1() {
     let server = Server::early();
     let (open, lock) = server.peer(Minor::V40, "b").hold(bytes(0, 9), Write);
     let of_4_0 = server.stop(0).to_bytes();
+    let server = Server::early();
+    (server.peer(Minor::V40, "b").delegation(FILE, Read, New)).unwrap();
+    let server = server.planned_restart();
+    server.returning(Minor::V40, "b");
+    let stale = server.stop(0).to_bytes();
     println!(
-        "{details:?}\n{stop:?}\n{of_4_0:?}\n{:?}",
+        "{details:?}\n{stop:?}\n{of_4_0:?}\n{:?}\n{stale:?}",
         [open.other, lock.other]
     );
 
@@ -207,4 +231,5 @@ fn what_is_stored_today_is_format_1() {
     stop.sort_unstable();
     expected.sort_unstable();
     assert_eq!(stop, expected);
+    assert_eq!(stale, PLANNED_STOP_1_OF_A_STALE_DELEGATION);
 }
