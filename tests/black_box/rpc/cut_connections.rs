@@ -70,20 +70,24 @@ impl Sender {
             .chain(ops.iter().cloned());
         let request = CompoundArgs::new(self.client.minor(), ops.collect());
         let xid = (self.slot << 24) | self.sent;
-        loop {
-            let reply = self
-                .connection
-                .send_compound(xid, self.client.credential(), &request);
-            match reply.compound().await {
-                Err(Error::Disconnected(_)) => {
-                    self.cuts += 1;
-                    self.connection = Connection::connect(self.connection.server_address()).await?;
+        let resend = async {
+            loop {
+                let reply = self
+                    .connection
+                    .send_compound(xid, self.client.credential(), &request);
+                match reply.compound().await {
+                    Err(Error::Disconnected(_)) => {
+                        self.cuts += 1;
+                        self.connection =
+                            Connection::connect(self.connection.server_address()).await?;
+                    }
+                    // The first try still has the slot.
+                    Ok(reply) if reply.status == Status::DELAY => sleep(POLL).await,
+                    reply => return Reply::check(reply?),
                 }
-                // The first try still has the slot.
-                Ok(reply) if reply.status == Status::DELAY => sleep(POLL).await,
-                reply => return Reply::check(reply?),
             }
-        }
+        };
+        in_time("a reply", resend).await
     }
 
     /// A second run of any of these requests would fail, or leave a name behind. Gives the cuts.
@@ -148,7 +152,7 @@ async fn no_request_runs_twice(minor: u32) -> Result<()> {
         };
         senders.spawn(sender.work(home, rounds));
     }
-    let cuts = in_time("the senders", senders.join_all()).await;
+    let cuts = senders.join_all().await;
     let cuts = cuts.into_iter().sum::<Result<usize>>()?;
     println!("4.{minor}: {cuts} connections cut");
     assert!(cuts > rounds);

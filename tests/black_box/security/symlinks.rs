@@ -62,21 +62,23 @@ async fn a_name_that_keeps_turning_into_a_symlink_leads_nowhere_else() -> Result
         ],
         [open.into(), Op::GetFh],
     ];
-    let race = async {
-        // How often the OPEN has met the file, and the symlink.
-        let mut met = [0, 0];
-        while met.iter().any(|&times| times < sized(15, 300)) {
-            let mut status = Status::OK;
-            for request in requests.clone() {
-                status = client
-                    .run([&[put_fh(&inside)], &request[..]].concat())
-                    .await
-                    .status();
+    // How often the OPEN has met the file, and the symlink.
+    let mut met = [0, 0];
+    for times in 1..=sized(15, 300) {
+        let race = async {
+            while met.iter().any(|&it| it < times) {
+                let mut status = Status::OK;
+                for request in requests.clone() {
+                    status = client
+                        .run([&[put_fh(&inside)], &request[..]].concat())
+                        .await
+                        .status();
+                }
+                met[usize::from(status == Status::SYMLINK)] += 1;
             }
-            met[usize::from(status == Status::SYMLINK)] += 1;
-        }
-    };
-    in_time("both sides of the race", race).await;
+        };
+        in_time("both sides of the race", race).await;
+    }
     over.store(true, Relaxed);
     swapper.join().unwrap();
 
