@@ -20,7 +20,9 @@ use nfs4_wire::Status;
 use rounds::Ending::{self, Kill, KillInStop, PowerCut, PowerCutInStop, Stop};
 use rounds::{CrashTest, Workload};
 use workload::Fault;
-pub use workload::{Outcomes, WorkloadClient, retry_while_delayed};
+pub use workload::Outcomes;
+#[cfg(feature = "etcd")]
+pub use workload::{WorkloadClient, retry_while_delayed};
 
 /// Each kind of crash comes during a planned stop, and soon after the start that follows one.
 const CYCLE: [Ending; 9] = [
