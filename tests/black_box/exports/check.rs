@@ -7,7 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use nfs4_tests::{Disk, FileSystem, Server, Setup, Storage, StorageKind, ask, nfs4d, output_of};
+use nfs4_tests::{
+    Disk, FileSystem, Installation, Server, Setup, Storage, StorageKind, ask, nfs4d, output_of,
+};
 use nix::unistd::{getegid, geteuid};
 use tempfile::TempDir;
 
@@ -83,12 +85,11 @@ fn the_ports_must_agree() {
 fn the_default_state_directory_is_that_of_the_first_address() {
     let home = home_with("$/nfs4d/2050/inner 10.0.0.1");
     fs::create_dir_all(home.path().join("nfs4d/2050/inner")).unwrap();
-    let program = home.path().join("program");
-    let mut command = nfs4d();
     // Root's default is outside the test's directory, and another user may not reach the program.
+    let installation = Installation::create();
+    installation.copy();
+    let mut command = Command::new(installation.program());
     if geteuid().is_root() {
-        fs::copy(command.get_program(), &program).unwrap();
-        command = Command::new(&program);
         command.uid(65534).gid(65534);
     }
     command
