@@ -76,6 +76,7 @@ scenario() {
   start_tlshd 2 both laptop
   start_tlshd 3 authority
   start_tlshd 4 new-authority desktop
+  start_tlshd 5 both laptop
   cp "$certificates"/server.{pem,key} .
   cp "$certificates/empty.crl" crl.pem
   head -c $(($(sized 1 4) * 1024 * 1024 + 1)) /dev/urandom >data
@@ -84,7 +85,7 @@ scenario() {
   use_reachable_address
   start_server rw --tls-cert "$work/server.pem" --tls-key "$work/server.key" \
     --tls-ca "$certificates/authority.pem" --tls-crl "$work/crl.pem"
-  for client in 1 2 3 4; do wait_until 60 hears_the_kernel "$client"; done
+  for client in 1 2 3 4 5; do wait_until 60 hears_the_kernel "$client"; done
 
   echo "a client without a certificate"
   expect_error 'not permitted' mount_client 3
@@ -124,7 +125,8 @@ scenario() {
   grep -q 'from 10.99.2.2:.*its certificate is revoked' "$server_log"
   expect_error 'Permission denied' mkdir client2/revoked
   umount client2
-  expect_error 'access denied' mount_client 2 xprtsec=mtls
+  # Client 2's state can outlive its umount, and a mount that shares it fails with another error.
+  expect_error 'access denied' mount_client 5 xprtsec=mtls
 
   echo "a new key"
   umount client4
