@@ -1,7 +1,7 @@
 //! RPC over TLS, against OpenSSL.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -169,6 +169,24 @@ async fn nothing_sent_with_the_probe_counts_as_protected() -> Result<()> {
     inner.write_all(&TlsTunnel::probe()).unwrap();
     assert_is_refused(&inner);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_refused_client_has_time_to_read_the_alert() {
+    const ALERT: u8 = 21;
+    let authority = CertificateAuthority::create();
+    let server = authority.setup().start();
+    let mut socket = TcpStream::connect(server.address()).unwrap();
+    socket.set_read_timeout(Some(nfs4_tests::TIMEOUT)).unwrap();
+    socket.write_all(&TlsTunnel::probe()).unwrap();
+    read_record(&socket).unwrap();
+
+    let (began, mut received) = (std::time::Instant::now(), Vec::new());
+    socket.write_all(b"no handshake").unwrap();
+    socket.read_to_end(&mut received).unwrap();
+    assert_eq!(received.first(), Some(&ALERT));
+    assert!(began.elapsed() >= Duration::from_millis(500));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Closing a connection when the server stops or its TLS key is used up, without losing a reply.
 //!
 //! The reply caches end with the process, so a request whose reply is lost would run a second time
-//! on the next server.
+//! on the next server. A failed TLS handshake ends here too, without losing its alert.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -21,6 +21,7 @@ const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(2);
 /// Linux's client disconnects as soon as a FIN arrives, and drops the replies that it has not read.
 const TIME_TO_READ: Duration = Duration::from_millis(20);
 const TIME_TO_CLOSE: Duration = Duration::from_millis(100);
+const TIME_TO_READ_ALERT: Duration = Duration::from_millis(500);
 /// Longer than TCP's first retransmission takes. Every other client waits meanwhile.
 const MAX_STALL: Duration = Duration::from_millis(500);
 const STALL_POLL: Duration = Duration::from_millis(25);
@@ -67,6 +68,16 @@ pub(super) async fn discard_unread_requests(socket: &TcpStream) -> io::Result<()
         return Ok(());
     }
     rustix::net::shutdown(socket, Shutdown::Write)?;
+    discard_until_closed(socket, TIME_TO_CLOSE).await
+}
+
+/// Follows the alert that ends a handshake. If Linux meets a FIN or a reset before it has read that,
+/// it reports a broken pipe, and not that access is denied.
+pub(super) async fn wait_for_alert_to_be_read(socket: &TcpStream) {
+    let _ = discard_until_closed(socket, TIME_TO_READ_ALERT).await;
+}
+
+async fn discard_until_closed(socket: &TcpStream, longest_wait: Duration) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     let until_closed = async {
         loop {
@@ -78,5 +89,5 @@ pub(super) async fn discard_unread_requests(socket: &TcpStream) -> io::Result<()
             }
         }
     };
-    timeout(TIME_TO_CLOSE, until_closed).await.unwrap_or(Ok(()))
+    timeout(longest_wait, until_closed).await.unwrap_or(Ok(()))
 }

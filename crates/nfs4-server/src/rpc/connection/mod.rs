@@ -176,6 +176,9 @@ impl Connection {
         };
         if let Err(cause) = outcome {
             self.close_for(&cause);
+            if matches!(cause, CloseReason::Tls(_)) && self.transport() == Transport::Plain {
+                drain::wait_for_alert_to_be_read(sender).await;
+            }
         }
     }
 
